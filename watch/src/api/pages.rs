@@ -170,7 +170,8 @@ impl Pages {
                 continue;
             };
             match page.splitter.next().map_err(Error::Broken)? {
-                Some(ListPart::Item(item)) => self.ahead.push(item),
+                Some(ListPart::Item(item)) if seeks_token => self.ahead.push(item),
+                Some(ListPart::Item(item)) => return Ok(Listed::Item(item)),
                 Some(ListPart::Metadata(metadata)) => {
                     page.has_metadata = true;
                     self.revision.get_or_insert(metadata.revision);
@@ -178,19 +179,21 @@ impl Pages {
                     self.send_request().await;
                 }
                 None if self.ahead.items.is_empty() => self.read().await.map_err(Error::Broken)?,
-                // The caller is not kept waiting for the network.
                 None => {
-                    yield_now().await;
-                    match self.read().now_or_never() {
-                        Some(read) => read.map_err(Error::Broken)?,
-                        None => {
-                            if let Some(item) = self.ahead.pop() {
-                                return Ok(Listed::Item(item));
-                            }
-                        }
+                    if let Some(item) = self.read_or_hand_out().await.map_err(Error::Broken)? {
+                        return Ok(Listed::Item(item));
                     }
                 }
             }
+        }
+    }
+
+    /// Reads on only if more has arrived, so that the caller is not kept waiting for the network.
+    async fn read_or_hand_out(&mut self) -> Result<Option<Item>, Fault> {
+        yield_now().await;
+        match self.read().now_or_never() {
+            Some(read) => read.map(|()| None),
+            None => Ok(self.ahead.pop()),
         }
     }
 

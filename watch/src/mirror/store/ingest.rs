@@ -22,19 +22,17 @@ pub(crate) type Decode<T> =
 /// Takes each object on its own, so that a bad one affects no other.
 pub(crate) struct Ingest<T> {
     decoder: Arc<Decoder<T>>,
-    form: Form,
     packer: Packer,
 }
 
 impl<T> Ingest<T> {
     pub(crate) fn new(kind: Kind, decode: Decode<T>, form: Form) -> Self {
-        let keeps_reads = form == Form::Cached;
-        let decoder = Arc::new(Decoder { kind, decode, keeps_reads, found_invalid: 0.into() });
-        Self { decoder, form, packer: Packer::default() }
+        let decoder = Arc::new(Decoder { kind, decode, form, found_invalid: 0.into() });
+        Self { decoder, packer: Packer::default() }
     }
 
     pub(crate) fn form(&self) -> Form {
-        self.form
+        self.decoder.form
     }
 
     /// How many entries a read has found not to decode.
@@ -52,7 +50,7 @@ impl<T> Ingest<T> {
             .pack(&item.json)
             .map(|packed| Payload::Lazy(Box::new(Lazy::new(packed, Arc::clone(&self.decoder)))));
         let payload = match lazy {
-            Some(lazy) if self.form != Form::CompactAndIndexed => lazy,
+            Some(lazy) if self.form() != Form::CompactAndIndexed => lazy,
             lazy => match (self.decoder.decode)(&item.json, Some(&mut terms)) {
                 Ok(object) => lazy.unwrap_or_else(|| Payload::Decoded(Arc::new(object))),
                 Err(reason) => {
@@ -69,7 +67,7 @@ impl<T> Ingest<T> {
     /// An object that cannot be packed is still good decoded.
     fn pack(&mut self, json: &[u8]) -> Option<Packed> {
         let is_worth_it = |packed: &Packed| packed.size() <= json.len() / OPAQUE_RATIO;
-        match self.form {
+        match self.form() {
             Form::Decoded => None,
             Form::Cached => self.packer.pack(json).ok().filter(is_worth_it),
             Form::Compact | Form::CompactAndIndexed => self.packer.pack(json).ok(),

@@ -5,15 +5,14 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use super::{Decode, Entry, Invalid, packed::Packed};
+use super::{Decode, Entry, Form, Invalid, packed::Packed};
 use crate::{sync::lock, wire::Kind};
 
 /// What the lazy objects of one mirror share.
 pub(super) struct Decoder<T> {
     pub(super) kind: Kind,
     pub(super) decode: Decode<T>,
-    /// Without this, every read decodes again.
-    pub(super) keeps_reads: bool,
+    pub(super) form: Form,
     pub(super) found_invalid: AtomicUsize,
 }
 
@@ -44,7 +43,7 @@ impl<T> Lazy<T> {
     }
 
     pub(super) fn read(&self, entry: &Entry<T>) -> Result<Arc<T>, Arc<Invalid>> {
-        if !self.decoder.keeps_reads {
+        if self.decoder.form != Form::Cached {
             return self.decode(entry);
         }
         // Held while decoding, so that readers on several threads decode once between them.
@@ -84,7 +83,7 @@ impl<T> Lazy<T> {
         let invalid = |json: &[u8], reason| {
             Arc::new(Invalid::new(entry.key(), entry.uid(), entry.resource_version(), json, reason))
         };
-        let json = self.packed.unpack().map_err(|error| invalid(&[], error.to_string()))?;
+        let json = self.packed.unpack().map_err(|error| invalid(&[], error.into()))?;
         (self.decoder.decode)(&json, None).map(Arc::new).map_err(|reason| invalid(&json, reason))
     }
 }

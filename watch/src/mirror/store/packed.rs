@@ -3,11 +3,12 @@
 //! Objects of one kind differ in little, and a list puts those of one workload side by side.
 //! So each is compressed with a recent sibling as its dictionary.
 
-use std::{io, sync::Arc};
+use std::{cell::RefCell, io, sync::Arc};
 
 use zstd::{
-    bulk::{Compressor, Decompressor},
+    bulk::Compressor,
     stream::raw::CParameter,
+    zstd_safe::{DCtx, get_error_name},
 };
 
 const LEVEL: i32 = 1;
@@ -29,8 +30,16 @@ impl Packed {
         self.compressed.len()
     }
 
-    pub(super) fn unpack(&self) -> io::Result<Vec<u8>> {
-        Decompressor::with_dictionary(&self.dictionary)?.decompress(&self.compressed, self.length)
+    pub(super) fn unpack(&self) -> Result<Vec<u8>, &'static str> {
+        thread_local! {
+            /// A new one for each object would cost more than the object does.
+            static CONTEXT: RefCell<DCtx<'static>> = RefCell::default();
+        }
+        let mut json = Vec::with_capacity(self.length);
+        let unpacked = CONTEXT.with_borrow_mut(|zstd| {
+            zstd.decompress_using_dict(&mut json, &self.compressed, &self.dictionary)
+        });
+        unpacked.map(|_| json).map_err(get_error_name)
     }
 }
 
