@@ -6,5 +6,6 @@ mod controller;
 mod events;
 mod status;
 mod stored;
+mod without;
 
 pub use self::{context::Context, controller::Controller, stored::Object};

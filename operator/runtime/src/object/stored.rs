@@ -8,11 +8,12 @@ use std::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{
     Deserialize, Deserializer,
-    de::{DeserializeOwned, Error as _},
+    de::{DeserializeOwned, DeserializeSeed as _, Error as _},
 };
 use serde_json::Value;
 use wakeful_watch::{Key, Kind, MirrorBuilder, Query};
 
+use super::without::Without;
 use crate::keyed::{Recipe, Watch, key_of};
 
 /// Files each object under the UID of its controller.
@@ -99,16 +100,14 @@ impl<T> Object<T> {
 }
 
 impl<T: DeserializeOwned> Object<T> {
-    pub(super) fn decode(mut json: Value) -> Result<Self, serde_json::Error> {
-        if let Some(metadata) = json.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
-        }
-        let fields = Fields::decode(&json)?;
+    pub(super) fn decode<'de, D: Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        let json = Without(&["metadata", "managedFields"]).deserialize(stored)?;
+        let fields = Fields::decode(&json).map_err(D::Error::custom)?;
         Ok(Self {
             key: key_of(&json),
             uid: fields.metadata.uid.as_deref().unwrap_or_default().into(),
             controller: controller_of(&fields.metadata).cloned().map(Box::new),
-            json: serde_json::to_string(&json)?.into(),
+            json: serde_json::to_string(&json).map_err(D::Error::custom)?.into(),
             fields: fields.into(),
             decode_fields: Fields::decode,
         })
@@ -139,7 +138,7 @@ struct Decoded<T>(Object<T>);
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Decoded<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Object::decode(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        Object::decode(deserializer).map(Self)
     }
 }
 
