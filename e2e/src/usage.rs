@@ -7,8 +7,12 @@ use crate::Process;
 /// `/proc` counts processor time in hundredths of a second on every architecture.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+fn path(process: &Process, file: &str) -> String {
+    format!("/proc/{}/{file}", process.id())
+}
+
 fn read(process: &Process, file: &str) -> String {
-    let path = format!("/proc/{}/{file}", process.id());
+    let path = path(process, file);
     fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {path}: {error}"))
 }
 
@@ -42,11 +46,46 @@ pub fn peak_mib(process: &Process) -> f64 {
 
 /// Starts [`peak_mib`] again from what is resident now.
 pub fn reset_peak(process: &Process) {
-    fs::write(format!("/proc/{}/clear_refs", process.id()), "5").expect("the peak can be reset");
+    fs::write(path(process, "clear_refs"), "5").expect("the peak can be reset");
 }
 
 fn mebibytes(process: &Process, field: &str) -> f64 {
-    let status = read(process, "status");
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
-    value.and_then(|kib| kib.trim().parse::<f64>().ok()).expect("a size in kB") / 1024.0
+    number(&read(process, "status"), field).expect("a size in kB") as f64 / 1024.0
+}
+
+fn number(status: &str, field: &str) -> Option<u64> {
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    line.split_whitespace().next()?.parse().ok()
+}
+
+/// What a process holds, of the things that can leak.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Resident memory that no file backs.
+    pub memory_kib: u64,
+    /// Open files and sockets.
+    pub descriptors: u64,
+    /// Threads of the operating system.
+    pub threads: u64,
+}
+
+impl Footprint {
+    /// `None` if the process has ended.
+    pub fn of(process: &Process) -> Option<Self> {
+        let status = fs::read_to_string(path(process, "status")).ok()?;
+        Some(Self {
+            memory_kib: number(&status, "RssAnon:")?,
+            descriptors: fs::read_dir(path(process, "fd")).ok()?.count() as u64,
+            threads: number(&status, "Threads:")?,
+        })
+    }
+
+    /// The smaller of each figure.
+    pub fn least(self, other: Self) -> Self {
+        Self {
+            memory_kib: self.memory_kib.min(other.memory_kib),
+            descriptors: self.descriptors.min(other.descriptors),
+            threads: self.threads.min(other.threads),
+        }
+    }
 }

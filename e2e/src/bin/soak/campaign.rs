@@ -38,12 +38,16 @@ pub(crate) async fn run(
             round(stage, storm, random.fork()).await;
             let history = stage.history.borrow();
             assert_every_mirror_is_counted(&history);
-            violations = check::violations(&history);
+            let known = std::mem::replace(&mut violations, check::violations(&history)).len();
             println!(
                 "round {} of {rounds}: {}",
                 index + 1,
                 report::progress(&history, &violations)
             );
+            if let Some(new) = violations.get(known) {
+                println!("  {}", report::describe(new, violations.len() - known));
+            }
+            stage.save_timeline(&violations);
             if !violations.is_empty() && !keep_going {
                 break;
             }

@@ -110,7 +110,11 @@ impl Fault {
         use Fault::*;
         /// A reflector's longest backoff, and then a proof.
         const REPROOF: Duration = seconds(5);
+        /// A renewal on a new connection takes four round trips, which this leaves well in time.
+        const HARMLESS_MILLIS: u64 = 400;
         match (harm, self) {
+            (Harm::BlocksRenewals | Harm::BlocksMirrors, Slow(..HARMLESS_MILLIS))
+            | (Harm::BlocksRenewals, SlowLink(..HARMLESS_MILLIS)) => None,
             (Harm::BlocksMirrors, ForgetAll | ForgetOne) => Some(2 * KEEPALIVE + REPROOF),
             (Harm::BlocksRenewals, ForgetAll | ForgetOne) => Some(RETRY_PERIOD),
             (

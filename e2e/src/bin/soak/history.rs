@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wakeful_e2e::usage::Footprint;
 use wakeful_e2e::{COMPILE_LEASE_NAME, LEASE_NAME};
 
 use crate::census::Counts;
 use crate::fault::{Fault, Harm};
-use crate::footprint::Footprint;
 
 /// The time since the campaign began.
 pub(crate) type At = Duration;
@@ -181,6 +181,11 @@ impl History {
             counted_to = counted_to.max(end);
         }
         total
+    }
+
+    /// The Lease that `pod` has written last.
+    pub(crate) fn last_lease_of(&self, pod: usize) -> Option<Lease> {
+        self.lease_writes.iter().rfind(|it| it.pod == pod && !it.is_release).map(|it| it.lease)
     }
 
     /// A process's name in reports: its Pod's, and how many ran there before it.

@@ -7,7 +7,6 @@ mod census;
 mod check;
 mod client;
 mod fault;
-mod footprint;
 mod history;
 mod inject;
 mod limits;
@@ -24,7 +23,6 @@ mod workload;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Parser;
 use futures_util::FutureExt;
@@ -79,15 +77,11 @@ async fn run_campaign(seed: u64, minutes: u16, keep_going: bool, logs: PathBuf) 
     let (is_complete, violations) = (outcome.is_ok(), outcome.unwrap_or_default());
     let has_passed = is_complete && violations.is_empty();
     stage.pods.iter().for_each(|pod| pod.save_log(&stage));
+    stage.save_timeline(&violations);
     let history = stage.history.borrow();
-    let began = humantime::format_rfc3339_millis(stage.began);
-    let timeline = |since| {
-        format!("seconds since {began}\n{}", report::timeline(&history, &violations, since))
-    };
-    std::fs::write(stage.logs.join("timeline"), timeline(Duration::ZERO)).expect("a timeline");
     if !has_passed {
         let last_round = history.calms.iter().nth_back(is_complete.into()).map(|calm| calm.until);
-        println!("\n{}", timeline(last_round.unwrap_or_default()));
+        println!("\n{}", stage.timeline(&violations, last_round.unwrap_or_default()));
     }
     println!("{}\nlogs        {}", report::summary(&history), stage.logs.display());
     if has_passed {

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+use wakeful_e2e::usage::Footprint;
 use wakeful_e2e::{
     Cluster, Endpoint, HttpProxy, Launch, Process, TcpProxy, User, eventually, objects, scratch_dir,
 };
 
 use crate::fault::Permission;
-use crate::footprint::Footprint;
 use crate::history::{End, Lease, Life, PODS, Probe, Sample, Status};
 use crate::limits::{SETTINGS, seconds};
 use crate::oracle::text;
@@ -149,7 +149,10 @@ impl Pod {
     fn launch(&self) -> Process {
         let name = PODS[self.index];
         let launch = Launch::wakeful(&["run"]).named(name).env("POD_NAME", name);
-        let mut launch = launch.env("KUBECONFIG", self.dir.join("config"));
+        let launch = launch.env("KUBECONFIG", self.dir.join("config"));
+        // glibc then returns each freed buffer. Otherwise resident memory would tell the size of the
+        // worst storm so far, and not what the process holds.
+        let mut launch = launch.env("MALLOC_MMAP_THRESHOLD_", "4096");
         for (setting, value) in SETTINGS {
             launch = launch.env(setting, value.as_secs().to_string());
         }

@@ -10,13 +10,14 @@ use tokio::time::sleep;
 use wakeful_e2e::{AuditEntry, Cluster, Gateway, Nginx, Response, Sandbox, objects, scratch_dir};
 
 use crate::census::Census;
+use crate::check::Violation;
 use crate::client::{self, found};
 use crate::fault::Fault;
 use crate::history::{At, Episode, History, Lease, LeaseWrite, PODS, Write};
 use crate::limits::SLUGGISH;
 use crate::oracle::text;
 use crate::pod::Pod;
-use crate::{canaries, manifests, tenant};
+use crate::{canaries, manifests, report, tenant};
 
 /// Only the replicas' writes. Their proofs are most of the requests, and no rule reads those.
 const AUDIT_POLICY: &str = "
@@ -111,6 +112,16 @@ impl Stage {
         }
     }
 
+    pub(crate) fn timeline(&self, violations: &[Violation], since: At) -> String {
+        let events = report::timeline(&self.history.borrow(), violations, since);
+        format!("seconds since {}\n{events}", humantime::format_rfc3339_millis(self.began))
+    }
+
+    pub(crate) fn save_timeline(&self, violations: &[Violation]) {
+        let timeline = self.timeline(violations, At::ZERO);
+        std::fs::write(self.logs.join("timeline"), timeline).expect("the timeline can be saved");
+    }
+
     /// Brings the history up to date with the audit log.
     pub(crate) fn read_audit(&self) {
         let (entries, read) = self.cluster.audit_from(self.audit_read.get());
@@ -126,15 +137,10 @@ impl Stage {
         let (at, body) = (self.at(entry.received), &*entry.body);
         let mut history = self.history.borrow_mut();
         if entry.is_work() {
-            let is_about_a_status = body["reason"] == "WriteFailed"
-                && !matches!(text(&body["involvedObject"]["kind"]), "Server" | "ConfigMap");
             let AuditEntry { verb, resource, name, code, .. } = entry;
+            let lease = lease_for(entry).or(history.last_lease_of(pod)).unwrap_or(Lease::Policies);
             history.writes.push(Write {
-                lease: if entry.subresource == "status" || is_about_a_status {
-                    Lease::Statuses
-                } else {
-                    Lease::Policies
-                },
+                lease,
                 pod,
                 at,
                 what: format!("{verb} {resource}/{name} ({code})"),
@@ -156,5 +162,17 @@ impl Stage {
                 is_confirmed: entry.code < 300,
             });
         }
+    }
+}
+
+/// The Lease that covers a write. Either may cover an Event, and one that was refused unread has no
+/// body to tell by.
+fn lease_for(write: &AuditEntry) -> Option<Lease> {
+    let (reason, about) = (&write.body["reason"], text(&write.body["involvedObject"]["kind"]));
+    let is_about_a_status = reason == "WriteFailed" && !matches!(about, "Server" | "ConfigMap");
+    match write.subresource == "status" || is_about_a_status {
+        true => Some(Lease::Statuses),
+        false if write.resource == "events" && !write.body.is_object() => None,
+        false => Some(Lease::Policies),
     }
 }

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
+use wakeful_e2e::usage::Footprint;
 use wakeful_e2e::{Admin, Cluster, Gateway, Launch, Process, Sandbox, objects, usage};
 
-use crate::footprint::Footprint;
 use crate::history::{History, Life, Sample};
 use crate::limits::{RECOVERY, seconds};
 use crate::manifests::{self, KINDS, NAMESPACE};

@@ -4,7 +4,7 @@ use wakeful_e2e::Signal;
 
 use super::{Rule, Violation};
 use crate::fault::{Fault, Harm, Permission};
-use crate::history::{At, End, History, Life, Status};
+use crate::history::{At, End, History, Lease, Life, Status};
 use crate::limits::{RENEW_DEADLINE, RETRY_PERIOD, TERMINATION, TRANSIT, WATCH_GRACE, seconds};
 
 pub(super) fn unexplained_exits(history: &History) -> Vec<Violation> {
@@ -31,12 +31,14 @@ fn is_explained(history: &History, life: &Life, end: &End) -> bool {
             struck(Fault::Sigterm, TRANSIT) && end.at < life.started + TRANSIT
         }
         Status::Code(0) => struck(Fault::Sigterm, TRANSIT),
-        // A panic or a stall also exits 1, so the revocation must have cost this process a write.
+        // A panic or a stall also exits 1, so the revocation must have cost this process a write,
+        // or have taken its reads for a whole grace.
         Status::Code(1) => {
             let mut refused = history.writes.iter().filter(|it| it.is_forbidden);
-            struck(Fault::Revoke(Permission::Write), TERMINATION)
+            let lost_a_write = struck(Fault::Revoke(Permission::Write), TERMINATION)
                 && refused
-                    .any(|it| it.pod == life.pod && (since(TERMINATION)..=end.at).contains(&it.at))
+                    .any(|it| it.pod == life.pod && (since(TERMINATION)..=end.at).contains(&it.at));
+            lost_a_write || lost_its_reads(history, life, end.at)
         }
         // A failure is followed by a drain, and only then by the exit.
         Status::Code(3) => (0..=TERMINATION.as_secs()).map(seconds).any(|drain| {
@@ -52,6 +54,14 @@ fn is_explained(history: &History, life: &Life, end: &End) -> bool {
     }
 }
 
+fn lost_its_reads(history: &History, life: &Life, at: At) -> bool {
+    history.episodes_of(life.pod).any(|it| {
+        it.fault == Fault::Revoke(Permission::Read)
+            && it.from.max(life.started) + WATCH_GRACE <= at
+            && at <= it.until + TRANSIT
+    })
+}
+
 /// Whether faults can have cost this process a Lease just before `at`.
 fn lost_a_lease(history: &History, life: &Life, at: At) -> bool {
     let from = at.saturating_sub(RENEW_DEADLINE + TRANSIT).max(life.started);
@@ -64,5 +74,6 @@ fn lost_a_lease(history: &History, life: &Life, at: At) -> bool {
     // The outage may begin just before a renewal is due, and end just after one has left.
     let outlasted = RENEW_DEADLINE - 2 * RETRY_PERIOD - TRANSIT / 2;
     recent.any(|it| matches!(it.fault, Fault::DeleteLease(lease) if has_claimed(lease)))
-        || history.harmed(life.pod, Harm::BlocksRenewals, from, at) >= outlasted
+        || Lease::ALL.into_iter().any(has_claimed)
+            && history.harmed(life.pod, Harm::BlocksRenewals, from, at) >= outlasted
 }

@@ -1,8 +1,9 @@
 //! A process at rest holds no more than it did at rest before.
 
+use wakeful_e2e::usage::Footprint;
+
 use super::{Rule, Violation};
 use crate::fault::Fault;
-use crate::footprint::Footprint;
 use crate::history::{At, History, Sample};
 
 /// Buffers and the allocator's pools reach their size in a process's first storms.

@@ -1,10 +1,10 @@
 //! Each rule passes a history that keeps it, and fails one that only just breaks it.
 
 use wakeful_e2e::tenants::Shape;
+use wakeful_e2e::usage::Footprint;
 
 use super::*;
 use crate::fault::{Fault, Permission, WebhookFailure};
-use crate::footprint::Footprint;
 use crate::history::*;
 use crate::limits::seconds;
 
@@ -279,6 +279,12 @@ fn each_exit_needs_a_fault_that_is_recent_long_enough_and_of_the_right_kind() {
         (Signal(15), Sigterm, (0, 100, 100), false),
         (Code(1), Revoke(Permission::Write), (0, 80, 100), false),
         (Code(1), Partition, (0, 0, 100), false),
+        (Code(1), Revoke(Permission::Read), (0, 81, 99), true),
+        (Code(1), Revoke(Permission::Read), (0, 85, 110), false),
+        (Code(1), Revoke(Permission::Read), (0, 60, 90), false),
+        (Code(3), Slow(300), (0, 0, 100), false),
+        (Code(4), SlowLink(300), (0, 0, 100), false),
+        (Code(4), SlowLink(1400), (0, 0, 100), true),
         (Code(2), RotateToken, (0, 100, 100), false),
         (Code(3), HoldWatch("servers"), (0, 75, 99), true),
         (Code(3), HoldWatch("servers"), (0, 90, 100), false),
@@ -314,6 +320,16 @@ fn exit_1_needs_both_a_revocation_and_a_write_that_was_refused() {
         let is_explained = is_revoked && is_forbidden;
         history.breaks(if is_explained { &[] } else { &[(Rule::ExitsAreExplained, 25)] });
     }
+}
+
+#[test]
+fn a_standby_has_no_lease_to_lose() {
+    let mut history = led();
+    history.fault(Fault::Refuse, 0, 20, 30);
+    history.exit(26, Status::Code(4));
+    history.breaks(&[]);
+    history.lease_writes.clear();
+    history.breaks(&[(Rule::ExitsAreExplained, 26)]);
 }
 
 #[test]
