@@ -155,20 +155,11 @@ impl Admin {
 
 /// Fetches `path` over plain HTTP/1.1, on a connection of its own.
 pub async fn http_get(addr: SocketAddr, path: &str) -> Result<Response> {
-    plain_http("GET", addr, path, String::new()).await
+    let request = http::Request::get(format!("http://{addr}{path}")).body(Full::default())?;
+    send(Client::builder(TokioExecutor::new()).build_http(), request).await
 }
 
-pub(crate) async fn plain_http(
-    method: &str,
-    addr: SocketAddr,
-    path: &str,
-    body: String,
-) -> Result<Response> {
-    let request = http::Request::builder().method(method).uri(format!("http://{addr}{path}"));
-    send(Client::builder(TokioExecutor::new()).build_http(), request.body(body.into())?).await
-}
-
-async fn send<C: Connect + Clone + Send + Sync + 'static>(
+pub(crate) async fn send<C: Connect + Clone + Send + Sync + 'static>(
     client: Client<C, Full<Bytes>>,
     request: http::Request<Full<Bytes>>,
 ) -> Result<Response> {

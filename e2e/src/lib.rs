@@ -51,7 +51,7 @@ pub use built::{
     drop_package_variables, example_binary, is_release_build, wakeful_binary, workspace_root,
 };
 pub use chart::{Release, chart_dir, helm, pod_environment};
-pub use cluster::{Cluster, ClusterBuilder, Port, Snapshot};
+pub use cluster::{Cluster, ClusterBuilder, Etcd, Port, Snapshot};
 pub use crds::{Crds, Gateway};
 pub use endpoint::{Endpoint, User};
 pub use etcd_proxy::{EtcdProxy, Stall};

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Etcd;
 use super::{ClusterBuilder, Port};
-use crate::admin::plain_http;
 use crate::audit::AuditLog;
 use crate::background::{self, lock};
 use crate::janitor::{scratch_dir, write_file};
@@ -120,7 +120,7 @@ impl Local {
         user(self.secret, index)
     }
 
-    pub(super) fn etcd_addr(&self) -> SocketAddr {
+    fn etcd_addr(&self) -> SocketAddr {
         self.etcd_port.addr()
     }
 
@@ -208,25 +208,24 @@ impl Local {
         lock(&self.etcd).as_ref().expect("etcd runs").signal(signal);
     }
 
-    async fn call_etcd(&self, method: &str, request: Value) -> Option<Value> {
-        let path = format!("/v3/kv/{method}");
-        let reply = plain_http("POST", self.etcd_addr(), &path, request.to_string()).await.ok()?;
-        reply.is_success().then(|| reply.json())
+    pub(super) fn etcd(&self) -> Etcd {
+        Etcd::at(self.etcd_addr())
     }
 
     async fn revision(&self) -> Option<Value> {
-        Some(self.call_etcd("range", json!({"key": "AA=="})).await?["header"]["revision"].take())
+        let mut reply = self.etcd().call("range", json!({"key": "AA=="})).await.ok()?;
+        Some(reply["header"]["revision"].take())
     }
 
     pub(super) async fn new_revision(&self) -> Value {
-        let put = self.call_etcd("put", json!({"key": "AA=="})).await;
+        let put = self.etcd().call("put", json!({"key": "AA=="})).await;
         put.expect("etcd answers")["header"]["revision"].take()
     }
 
     pub(super) async fn compact(&self) {
         // etcd refuses to compact twice at one revision, so make a new one.
         let request = json!({"revision": self.new_revision().await, "physical": true});
-        self.call_etcd("compaction", request).await.expect("etcd compacts");
+        self.etcd().call("compaction", request).await.expect("etcd compacts");
     }
 
     pub(super) async fn snapshot(&self) -> Snapshot {

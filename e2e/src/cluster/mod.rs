@@ -1,10 +1,10 @@
 //! A real control plane: one that the harness starts, or one that a kubeconfig names.
 
+mod etcd;
 mod existing;
 mod local;
 mod port;
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+pub use self::etcd::Etcd;
 use self::local::Local;
 pub use self::local::Snapshot;
 pub use self::port::Port;
@@ -348,9 +349,9 @@ impl Cluster {
         digits.and_then(|digits| digits.parse::<u32>().ok()).expect("a minor version") >= minor
     }
 
-    /// Where etcd serves plain HTTP and gRPC.
-    pub fn etcd_addr(&self) -> SocketAddr {
-        self.local().etcd_addr()
+    /// A client of its etcd.
+    pub fn etcd(&self) -> Etcd {
+        self.local().etcd()
     }
 
     /// Discards etcd's history up to now. The apiserver's watch cache keeps its own, so for a 410

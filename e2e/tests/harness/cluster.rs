@@ -71,7 +71,7 @@ async fn storage_rolls_back_and_compacts() {
     cluster.thaw_etcd();
     assert_eq!(admin.list(maps).await.len(), 1);
 
-    let addresses = [cluster.endpoint().addr, cluster.etcd_addr()];
+    let addresses = [cluster.endpoint().addr, cluster.etcd().addr()];
     drop(cluster);
     assert!(addresses.iter().all(|addr| std::net::TcpStream::connect(addr).is_err()));
 }

@@ -40,7 +40,7 @@ pub(crate) async fn run(args: Args) {
 
 /// One replica leads while the objects are created. Its successor then meets them all at once.
 async fn measure(shape: Shape, percent: usize) -> Vec<(String, f64)> {
-    let cluster = Cluster::builder().without_audit().crds(Gateway::V1_6).start().await;
+    let cluster = Cluster::builder().for_benchmarks().crds(Gateway::V1_6).start().await;
     let tenants = Tenants::on(&cluster).await;
     let mut manifests = shape.manifests(percent, &tenants.bystander.namespace);
     let webhook = match shape {

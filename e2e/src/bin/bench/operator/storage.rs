@@ -6,12 +6,8 @@ use std::collections::HashMap;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use http_body_util::{BodyExt as _, Full};
-use hyper_util::client::legacy::{Client, connect::HttpConnector};
-use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
-use wakeful_e2e::{Sandbox, eventually_within, objects};
+use wakeful_e2e::{Etcd, Sandbox, eventually_within, objects};
 
 use super::{name_of, route_kind};
 use crate::load::{self, LONGEST_WAIT};
@@ -21,7 +17,7 @@ const SERVED_VERSIONS: [&str; 2] = ["v1", "v1beta1"];
 
 pub(super) struct Storage {
     sandbox: Sandbox,
-    etcd: Client<HttpConnector, Full<Bytes>>,
+    etcd: Etcd,
     /// A route as the apiserver stored it, with its defaults and `managedFields`.
     template: Value,
 }
@@ -30,11 +26,10 @@ impl Storage {
     /// Creates `route` through the apiserver, as the model for all others.
     pub(super) async fn like(sandbox: &Sandbox, route: &Value) -> Self {
         sandbox.create(route).await;
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        let etcd = Client::builder(TokioExecutor::new()).build(tcp);
+        let etcd = sandbox.cluster.etcd();
         let storage = Self { sandbox: sandbox.clone(), etcd, template: Value::Null };
-        let found = storage.call("range", json!({"key": storage.key(route)})).await;
+        let found = storage.etcd.call("range", json!({"key": storage.key(route)})).await;
+        let found = found.expect("etcd answers");
         let stored = found["kvs"][0]["value"].as_str().expect("the route is in etcd");
         let stored = BASE64_STANDARD.decode(stored).expect("etcd's values are base64");
         Self { template: serde_json::from_slice(&stored).expect("it is stored as JSON"), ..storage }
@@ -66,9 +61,10 @@ impl Storage {
         stored["metadata"]["uid"] = format!("00000000-0000-4000-8000-{index:012}").into();
         stored["spec"]["parentRefs"] = route["spec"]["parentRefs"].clone();
         let value = BASE64_STANDARD.encode(stored.to_string());
-        let reply = self.call("put", json!({"key": self.key(route), "value": value})).await;
+        let reply = self.etcd.call("put", json!({"key": self.key(route), "value": value})).await;
+        let reply = reply.expect("etcd stores a route");
         let revision = reply["header"]["revision"].as_str().and_then(|it| it.parse().ok());
-        revision.unwrap_or_else(|| panic!("etcd refused a route: {reply}"))
+        revision.expect("a revision")
     }
 
     async fn await_cache(&self, version: &str, name: &str, revision: u64) {
@@ -86,13 +82,5 @@ impl Storage {
         let (kind, namespace, name) = (route_kind(), &self.sandbox.namespace, name_of(route));
         let key = format!("/registry/{}/{}/{namespace}/{name}", kind.group(), kind.plural());
         BASE64_STANDARD.encode(key)
-    }
-
-    async fn call(&self, method: &str, request: Value) -> Value {
-        let url = format!("http://{}/v3/kv/{method}", self.sandbox.cluster.etcd_addr());
-        let request = http::Request::post(url).body(request.to_string().into()).expect("a request");
-        let reply = self.etcd.request(request).await.expect("etcd answers");
-        let body = reply.into_body().collect().await.expect("etcd's reply is whole").to_bytes();
-        serde_json::from_slice(&body).expect("etcd answers in JSON")
     }
 }
