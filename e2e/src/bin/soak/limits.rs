@@ -35,6 +35,12 @@ pub(crate) const TRANSIT: Duration = seconds(2);
 /// The round trips by which a slow link stretches `WATCH_LAG`.
 pub(crate) const LAG_ROUND_TRIPS: u32 = 6;
 
+/// The lists whose time a stale mirror's grace does not count.
+pub(crate) const EXCUSED_LISTS: u32 = 3;
+
+/// The apiserver gives a stalled watch cache this long, and then answers a list from etcd.
+pub(crate) const CACHE_WAIT: Duration = seconds(3);
+
 /// A round trip that no fault slows, on a busy machine.
 pub(crate) const BUSY_ROUND_TRIP: Duration = Duration::from_millis(250);
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::terms::{tenure_of, tenures};
 use super::{Rule, Violation};
 use crate::fault::Fault;
-use crate::history::{Calm, History, Lease, Probe};
+use crate::history::{At, Calm, Episode, History, Lease, Probe};
 use crate::limits::{
-    BUSY_ROUND_TRIP, LAG_ROUND_TRIPS, QUIET, RECOVERY, ROUND_TRIP_MEMORY, TERMINATION, TRANSIT,
-    WATCH_GRACE, WATCH_LAG,
+    BUSY_ROUND_TRIP, CACHE_WAIT, EXCUSED_LISTS, LAG_ROUND_TRIPS, QUIET, RECOVERY,
+    ROUND_TRIP_MEMORY, TERMINATION, TRANSIT, WATCH_GRACE, WATCH_LAG,
 };
 
 /// For each mirror, how long etcd had held more objects than `probe` found in it.
@@ -61,7 +61,9 @@ pub(super) fn zombies(history: &History) -> Vec<Violation> {
         let frozen = stops().find(|it| (it.from..it.until).contains(&lapsed));
         let unnoticed = frozen.map_or(Duration::ZERO, |it| it.until - lapsed);
         let allowed = WATCH_GRACE + if probe.is_stopping { TERMINATION } else { TRANSIT };
-        let why = if probe.stale_for > allowed + unnoticed && !just_thawed() {
+        let excused = || unnoticed + listing(history, pod, lapsed, probe.sent);
+        let is_overdue = probe.stale_for > allowed && probe.stale_for > allowed + excused();
+        let why = if is_overdue && !just_thawed() {
             format!("has been stale for {:.1?}", probe.stale_for)
         } else {
             let lease = probe.leases.iter().find(lacks_a_term)?;
@@ -71,6 +73,27 @@ pub(super) fn zombies(history: &History) -> Vec<Violation> {
         Some(Rule::AliveMeansProgress.broken(probe.sent, detail))
     };
     history.probes.iter().filter_map(judge).collect()
+}
+
+/// The most that faults can have added to lists that brought objects, which a grace does not count.
+fn listing(history: &History, pod: usize, from: At, until: At) -> Duration {
+    let added = |it: &Episode| {
+        let overlap = it.until.min(until).saturating_sub(it.from.max(from));
+        match it.fault {
+            Fault::StallCache(_) => overlap.min(EXCUSED_LISTS * CACHE_WAIT),
+            Fault::Slow(_) | Fault::SlowLink(_) => {
+                overlap.min(EXCUSED_LISTS * LAG_ROUND_TRIPS * it.fault.round_trip())
+            }
+            // A list that was held brings nothing until the fault has ended.
+            Fault::Partition | Fault::HoldWatch(_) | Fault::FreezeEtcd | Fault::Sluggish
+                if it.until <= until =>
+            {
+                overlap
+            }
+            _ => Duration::ZERO,
+        }
+    };
+    history.episodes_of(pod).map(added).sum()
 }
 
 /// How long it took until all was right and nothing more was written, if that was seen to last.

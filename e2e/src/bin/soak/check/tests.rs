@@ -268,6 +268,24 @@ fn the_grace_begins_at_the_thaw_only_for_a_lapse_in_a_freeze() {
 }
 
 #[test]
+fn a_grace_is_longer_only_by_lists_that_can_have_brought_objects() {
+    for (fault, until, longest) in [
+        (Fault::StallCache("services"), 110, 29),
+        (Fault::Slow(100), 110, 21),
+        (Fault::Partition, 90, 25),
+        (Fault::Partition, 110, 20),
+        (Fault::Refuse, 90, 20),
+    ] {
+        let mut history = led();
+        history.fault(fault, 0, 85, until);
+        history.probe(100, &[]).stale_for = seconds(longest);
+        history.breaks(&[]);
+        history.probe(100, &[]).stale_for = seconds(longest + 1);
+        history.breaks(&[(Rule::AliveMeansProgress, 100)]);
+    }
+}
+
+#[test]
 fn each_exit_needs_a_fault_that_is_recent_long_enough_and_of_the_right_kind() {
     use Fault::*;
     use Status::{Code, Signal};
