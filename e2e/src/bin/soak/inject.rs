@@ -245,11 +245,12 @@ async fn recreate_crd(stage: &Stage, name: &str, absence: Duration) {
     let read = async || stage.insist("GET", &path, None).await;
     until("the CRD to go", async || read().await.status == 404).await;
     sleep(absence).await;
-    stage.update_census(|census| census.doubt(name, stage.now()));
     stage.insist("POST", &objects::collection_path(&crd), Some(&crd)).await;
     let established = async || {
         let conditions = read().await.json()["status"]["conditions"].as_array()?.clone();
         conditions.into_iter().find(|it| it["type"] == "Established" && it["status"] == "True")
     };
     eventually("the CRD to be established", established).await;
+    // Objects can be created sooner, but until now discovery has said that there is no such kind.
+    stage.update_census(|census| census.doubt(name, stage.now()));
 }

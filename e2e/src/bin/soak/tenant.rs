@@ -56,7 +56,7 @@ pub(crate) async fn block_writes(stage: &Stage, failure: WebhookFailure, length:
             "matchConditions": [{"name": "replicas", "expression": "request.userInfo.username != 'admin'"}],
             "rules": [{
                 "operations": ["*"], "apiGroups": ["*"], "apiVersions": ["*"],
-                "resources": ["*/status", "configmaps"],
+                "resources": ["*/status", "configmaps"], "scope": "Namespaced",
             }],
             "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
         }],
