@@ -173,14 +173,7 @@ impl History {
     /// For how much of the time from `from` to `until` some fault did `harm` to `pod`.
     pub(crate) fn harmed(&self, pod: usize, harm: Harm, from: At, until: At) -> Duration {
         let span = |it: &Episode| Some((it.from, it.until + it.fault.aftermath(harm)?));
-        let mut spans: Vec<_> = self.episodes_of(pod).filter_map(span).collect();
-        spans.sort();
-        let (mut counted_to, mut total) = (from, Duration::ZERO);
-        for (start, end) in spans {
-            total += end.min(until).saturating_sub(start.max(counted_to));
-            counted_to = counted_to.max(end);
-        }
-        total
+        covered(self.episodes_of(pod).filter_map(span).collect(), from, until)
     }
 
     /// The Lease that `pod` has written last.
@@ -198,4 +191,15 @@ impl History {
     pub(crate) fn injected(&self) -> usize {
         self.episodes.iter().filter(|episode| episode.fault != Fault::Sluggish).count()
     }
+}
+
+/// How much of the time from `from` to `until` lies in any of `spans`.
+pub(crate) fn covered(mut spans: Vec<(At, At)>, from: At, until: At) -> Duration {
+    spans.sort();
+    let (mut counted_to, mut total) = (from, Duration::ZERO);
+    for (start, end) in spans {
+        total += end.min(until).saturating_sub(start.max(counted_to));
+        counted_to = counted_to.max(end);
+    }
+    total
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::terms::{tenure_of, tenures};
 use super::{Rule, Violation};
 use crate::fault::Fault;
-use crate::history::{At, Calm, Episode, History, Lease, Probe};
+use crate::history::{At, Calm, Episode, History, Lease, Probe, covered};
 use crate::limits::{
     BUSY_ROUND_TRIP, CACHE_WAIT, EXCUSED_LISTS, LAG_ROUND_TRIPS, QUIET, RECOVERY,
     ROUND_TRIP_MEMORY, TERMINATION, TRANSIT, WATCH_GRACE, WATCH_LAG,
@@ -77,23 +77,22 @@ pub(super) fn zombies(history: &History) -> Vec<Violation> {
 
 /// The most that faults can have added to lists that brought objects, which a grace does not count.
 fn listing(history: &History, pod: usize, from: At, until: At) -> Duration {
-    let added = |it: &Episode| {
-        let overlap = it.until.min(until).saturating_sub(it.from.max(from));
+    let span = |it: &Episode| {
+        let start = it.from.max(from);
+        let lists_of = |each: Duration| Some((start, it.until.min(start + EXCUSED_LISTS * each)));
         match it.fault {
-            Fault::StallCache(_) => overlap.min(EXCUSED_LISTS * CACHE_WAIT),
+            Fault::StallCache(_) => lists_of(CACHE_WAIT),
             Fault::Slow(_) | Fault::SlowLink(_) => {
-                overlap.min(EXCUSED_LISTS * LAG_ROUND_TRIPS * it.fault.round_trip())
+                lists_of(LAG_ROUND_TRIPS * it.fault.round_trip())
             }
             // A list that was held brings nothing until the fault has ended.
-            Fault::Partition | Fault::HoldWatch(_) | Fault::FreezeEtcd | Fault::Sluggish
-                if it.until <= until =>
-            {
-                overlap
+            Fault::Partition | Fault::HoldWatch(_) | Fault::FreezeEtcd | Fault::Sluggish => {
+                (it.until <= until).then_some((start, it.until))
             }
-            _ => Duration::ZERO,
+            _ => None,
         }
     };
-    history.episodes_of(pod).map(added).sum()
+    covered(history.episodes_of(pod).filter_map(span).collect(), from, until)
 }
 
 /// How long it took until all was right and nothing more was written, if that was seen to last.

@@ -277,7 +277,8 @@ fn a_grace_is_longer_only_by_lists_that_can_have_brought_objects() {
         (Fault::Refuse, 90, 20),
     ] {
         let mut history = led();
-        history.fault(fault, 0, 85, until);
+        // Faults that overlap excuse the same time only once.
+        (0..2).for_each(|_| history.fault(fault, 0, 85, until));
         history.probe(100, &[]).stale_for = seconds(longest);
         history.breaks(&[]);
         history.probe(100, &[]).stale_for = seconds(longest + 1);
