@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Etcd;
-use super::{ClusterBuilder, Port};
+use super::{ClusterBuilder, Etcd, Port};
 use crate::audit::AuditLog;
 use crate::background::{self, lock};
 use crate::janitor::{scratch_dir, write_file};

@@ -32,7 +32,7 @@ impl Packed {
 
     pub(super) fn unpack(&self) -> Result<Vec<u8>, &'static str> {
         thread_local! {
-            /// A new one for each object would cost more than the object does.
+            /// Kept, since it is many times the size of a usual object.
             static CONTEXT: RefCell<DCtx<'static>> = RefCell::default();
         }
         let mut json = Vec::with_capacity(self.length);
